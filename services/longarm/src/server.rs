@@ -92,7 +92,7 @@ impl Server {
         let cluster = Cluster::join(store.clone(), data_dir.identity()?).await?;
         cluster.open_entrance(listener.local_addr()?, config.node_address.take().map(|address| address.0))?;
         let fleet =
-            Fleet::new(store.clone(), cluster.clone(), keyring.clone(), broker, outbound.dialler.clone(), settings);
+            Fleet::new(store.clone(), cluster.clone(), keyring.clone(), broker, outbound.dialler.clone(), settings)?;
         let mut worker = None;
         if config.sandbox.capacity()? > 0 {
             let embedded = worker::assemble("embedded".to_owned(), &config, &data_dir, hidden, &outbound).await?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http::{Request, Response, StatusCode, Version};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -17,8 +18,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::authority::Authority;
+use crate::batched::Batched;
 use crate::body::Body;
 use crate::failure::{Failure, explain};
 use crate::limits::{
@@ -47,8 +50,9 @@ impl Broker {
     }
 
     /// Serves one connection from a sandbox, from its first byte, until it ends. Dropping the future ends both legs.
-    pub async fn serve(&self, io: impl Io, connection: Connection, session: Arc<dyn Session>) {
-        self.serve_boxed(Box::new(io), Relay::new(connection, session, &self.upstream_tls)).await;
+    // Boxed and not generic, so that it is compiled in this crate, as one unit, and not in each caller's.
+    pub fn serve(&self, io: Box<dyn Io>, connection: Connection, session: Arc<dyn Session>) -> BoxFuture<'_, ()> {
+        Box::pin(self.serve_protocol(Box::new(Batched::new(io)), Relay::new(connection, session, &self.upstream_tls)))
     }
 
     /// Makes one request on a connection of its own. Dropping the future or the response's body ends it.
@@ -61,7 +65,7 @@ impl Broker {
         client::send(Relay::new(connection, session, &self.upstream_tls), request).await
     }
 
-    async fn serve_boxed(&self, io: Box<dyn Io>, mut relay: Relay) {
+    async fn serve_protocol(&self, io: Box<dyn Io>, mut relay: Relay) {
         match relay.connection.protocol {
             Protocol::Http => serve_http(io, Version::HTTP_11, Arc::new(relay)).await,
             Protocol::Other => refuse_other(io, &relay).await,
@@ -97,7 +101,14 @@ impl Broker {
 }
 
 async fn serve_http(io: Box<dyn Io>, version: Version, relay: Arc<Relay>) {
-    let supervision = flight::supervise(relay.clone());
+    let (supervision, watch) = (flight::supervise(relay.clone()), relay.watch.clone());
+    // A task of its own, or both would be polled several times for each request.
+    let until_idle = AbortOnDropHandle::new(tokio::spawn(async move {
+        tokio::select! {
+            () = supervision => {}
+            () = watch.silence(IDLE_TIMEOUT) => {}
+        }
+    }));
     let service = async {
         match version {
             Version::HTTP_2 => http2::serve(io, &relay).await,
@@ -106,8 +117,7 @@ async fn serve_http(io: Box<dyn Io>, version: Version, relay: Arc<Relay>) {
     };
     tokio::select! {
         () = service => {}
-        () = supervision => {}
-        () = relay.watch.silence(IDLE_TIMEOUT) => {}
+        _ = until_idle => {}
     }
     // A refused connection is on record even if it never carried a request.
     if !relay.is_on_record()

@@ -14,6 +14,8 @@ use futures::future::{AbortHandle, BoxFuture, abortable};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
+use crate::batched::wake_after_others;
+
 /// After this many, other tasks get a turn.
 const MAX_ROUNDS: usize = 16;
 
@@ -98,7 +100,7 @@ impl Convoy {
                     return Poll::Pending;
                 }
             }
-            task.waker().wake_by_ref();
+            wake_after_others(task.waker());
             Poll::Pending
         })
         .await

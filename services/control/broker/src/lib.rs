@@ -5,6 +5,7 @@
 //! between them, and those steps see only heads, frames and trailers.
 
 mod authority;
+mod batched;
 mod body;
 mod broker;
 mod canary;

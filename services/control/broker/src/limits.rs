@@ -43,6 +43,10 @@ pub const MAX_HEADERS: usize = 256;
 pub const MAX_SWAPPED_HEAD_BYTES: usize = 256 * KIB;
 /// For reading and for writing, on either leg.
 pub const MAX_BUFFER_BYTES: usize = 128 * KIB;
+/// Writes of up to this much may wait for those of other connections.
+pub const MAX_BATCHED_BYTES: usize = 8 * KIB;
+/// From a host at a time. Left to itself, rustls makes a system call for each record.
+pub const TLS_READ_BYTES: usize = 64 * KIB;
 
 /// At once, on an HTTP/2 connection from a sandbox.
 pub const MAX_STREAMS: u32 = 100;

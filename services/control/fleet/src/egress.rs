@@ -23,6 +23,7 @@ use crate::{Access, Consent, Fleet, Purpose, Question};
 const REPORT_WAIT: Duration = Duration::from_secs(120);
 
 /// One connection of a session's, as its policy sees it.
+#[derive(Clone)]
 pub(crate) struct Passage {
     pub(crate) key: SessionKey,
     pub(crate) target: Target,
@@ -88,8 +89,12 @@ impl Fleet {
             None => frame::write(&mut stream, &Route::Broker).await?,
         }
         let session = SessionEgress::new(&self, Some(worker), passage, None);
-        self.broker.serve(stream.take_over().await?, connection, session).await;
-        Ok(())
+        let fleet = self.clone();
+        let serving = async move {
+            fleet.broker.serve(Box::new(stream.take_over().await?), connection, session).await;
+            Ok(())
+        };
+        self.broker_threads.serve(serving).await
     }
 
     /// Has the program identified and someone asked, where the policy calls for it. Returns the access that then holds,
@@ -144,7 +149,9 @@ impl Session for SessionEgress {
         if let Some((_, grants)) = known.as_ref().filter(|(read_at, _)| *read_at >= generation) {
             return Ok(grants.clone());
         }
-        let grants = self.fleet.grants(&self.passage, self.purpose.as_ref()).await;
+        let (fleet, passage, purpose) = (self.fleet.clone(), self.passage.clone(), self.purpose.clone());
+        let reading = async move { fleet.grants(&passage, purpose.as_ref()).await.map_err(io::Error::other) };
+        let grants = self.fleet.broker_threads.at_home(reading).await.flatten();
         let grants = Arc::new(grants.map_err(|error| {
             tracing::error!(session = %self.passage.key.id, %error, "cannot read a session's credentials");
             "Longarm cannot read this session's network rules or credentials. The server's log has the cause."

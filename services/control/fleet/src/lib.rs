@@ -33,6 +33,7 @@ mod sandbox;
 mod serve;
 mod spec;
 pub mod spending;
+mod threads;
 mod tokens;
 mod tunnels;
 mod upstream;
@@ -77,6 +78,7 @@ pub use crate::sandbox::{
     Activity, Exec, FileContent, Finished, Input, Output, PortWriter, Process, Sandbox, SandboxError,
 };
 pub use crate::serve::Credentials;
+use crate::threads::BrokerThreads;
 pub use crate::urls::server_key;
 use crate::waits::AllWaits;
 pub use crate::waits::Waits;
@@ -104,6 +106,7 @@ pub struct Fleet {
     cluster: Arc<Cluster>,
     keyring: Arc<Keyring>,
     broker: Broker,
+    broker_threads: BrokerThreads,
     dialler: Arc<Dialler>,
     settings: Settings,
     recorder: Recorder,
@@ -128,7 +131,8 @@ impl Fleet {
         broker: Broker,
         dialler: Arc<Dialler>,
         settings: Settings,
-    ) -> Arc<Self> {
+    ) -> std::io::Result<Arc<Self>> {
+        let broker_threads = BrokerThreads::start()?;
         let (returning, returned) = mpsc::channel(MAX_RETURNED);
         let fleet = Arc::new_cyclic(|itself| Self {
             itself: itself.clone(),
@@ -139,6 +143,7 @@ impl Fleet {
             cluster,
             keyring,
             broker,
+            broker_threads,
             dialler,
             settings,
             workers: watch::Sender::default(),
@@ -152,7 +157,7 @@ impl Fleet {
         });
         fleet.meet_peers();
         fleet.publish_metrics();
-        fleet
+        Ok(fleet)
     }
 
     /// Returns once every egress decision made so far is in the store.

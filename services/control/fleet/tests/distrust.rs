@@ -60,7 +60,8 @@ impl Control {
         };
         let cluster = longarm_cluster::Cluster::join(store.clone(), String::new()).await.unwrap();
         let fleet =
-            Fleet::new(store.clone(), cluster, keyring, broker, Dialler::new(Default::default()).into(), settings);
+            Fleet::new(store.clone(), cluster, keyring, broker, Dialler::new(Default::default()).into(), settings)
+                .unwrap();
         Self { scope: store.add_admin_key(b"hash").await.unwrap(), _directory: directory, store, fleet }
     }
 

@@ -25,7 +25,7 @@ use longarm_link::worker::{Attached, Isolation, Limits, SandboxId};
 use rustix::fs::{Mode, OFlags};
 use tokio::net::UnixStream;
 
-pub use self::gate::sockets::{Connection, Connections, Duplex, GateSockets, Queries};
+pub use self::gate::sockets::{Connection, Connections, GateSockets, Queries};
 pub use self::native::programs::Programs;
 pub use self::read_only::ReadOnlyDirectory;
 

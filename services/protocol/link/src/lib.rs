@@ -15,6 +15,6 @@ mod stream;
 pub mod transport;
 pub mod worker;
 
-pub use loan::Socket;
+pub use loan::{Lendable, Socket};
 pub use mux::{Incoming, Link};
 pub use stream::Stream;

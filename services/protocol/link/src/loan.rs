@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::oneshot;
 
 use crate::Stream;
@@ -16,6 +17,23 @@ use crate::Stream;
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
+
+pub trait Lendable: Socket {
+    /// From here on the caller's runtime waits for it, and no other thread has to pass on its readiness.
+    fn adopt(self: Box<Self>) -> io::Result<Box<dyn Lendable>>;
+}
+
+impl Lendable for TcpStream {
+    fn adopt(self: Box<Self>) -> io::Result<Box<dyn Lendable>> {
+        Ok(Box::new(Self::from_std(self.into_std()?)?))
+    }
+}
+
+impl Lendable for UnixStream {
+    fn adopt(self: Box<Self>) -> io::Result<Box<dyn Lendable>> {
+        Ok(Box::new(Self::from_std(self.into_std()?)?))
+    }
+}
 
 /// Where sockets wait for their borrowers, by ticket. Both ends of an in-memory link share one.
 #[derive(Default)]
@@ -30,12 +48,12 @@ struct Shelved<'a> {
     ticket: u64,
 }
 
-type Lender = oneshot::Sender<Box<dyn Socket>>;
+type Lender = oneshot::Sender<Box<dyn Lendable>>;
 
 /// Dropping it returns the socket. It fails once the lender has stopped waiting for that.
 struct Loan {
     /// `None` only while being dropped.
-    lent: Option<(Box<dyn Socket>, Lender)>,
+    lent: Option<(Box<dyn Lendable>, Lender)>,
     unread: Bytes,
     /// The lender waits for this to end.
     stream: Option<Stream>,
@@ -46,7 +64,7 @@ impl Stream {
     ///
     /// The caller goes on to copy both ways between this stream and the socket that it gets back. After a loan, that
     /// leaves only the closing, which is thus the same on every kind of link.
-    pub async fn hand_over(&mut self, first: Bytes, socket: Box<dyn Socket>) -> io::Result<Box<dyn Socket>> {
+    pub async fn hand_over(&mut self, first: Bytes, socket: Box<dyn Lendable>) -> io::Result<Box<dyn Lendable>> {
         let Some(shelf) = self.shelf.clone() else { return self.write_all(&first).await.map(|()| socket) };
         let (lender, returned) = oneshot::channel();
         let shelved = shelf.put(Loan { lent: Some((socket, lender)), unread: first, stream: None });
@@ -61,6 +79,9 @@ impl Stream {
         let Some(shelf) = self.shelf.clone() else { return Ok(Box::new(self)) };
         let mut loan = shelf.take(self.read_u64().await?).ok_or(io::ErrorKind::ConnectionReset)?;
         loan.stream = Some(self);
+        if let Some((socket, lender)) = loan.lent.take() {
+            loan.lent = Some((socket.adopt()?, lender));
+        }
         Ok(Box::new(loan))
     }
 }
@@ -84,7 +105,7 @@ impl Drop for Shelved<'_> {
 }
 
 impl Loan {
-    fn socket(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut dyn Socket>> {
+    fn socket(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut dyn Lendable>> {
         let (socket, lender) = self.lent.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         match lender.poll_closed(cx) {
             Poll::Pending => Ok(Pin::new(&mut **socket)),
@@ -147,6 +168,12 @@ mod tests {
     use super::*;
     use crate::{Incoming, Link};
 
+    impl Lendable for DuplexStream {
+        fn adopt(self: Box<Self>) -> io::Result<Box<dyn Lendable>> {
+            Ok(self)
+        }
+    }
+
     type Ends = [(Link, Incoming); 2];
 
     async fn both_kinds() -> [Ends; 2] {
@@ -191,6 +218,24 @@ mod tests {
             drop(stream);
             assert_eq!(read_all(program).await.unwrap(), "");
         }
+    }
+
+    #[tokio::test]
+    async fn a_lent_socket_no_longer_needs_the_runtime_that_opened_it() {
+        let [(link, _), (_, incoming)] = &mut Link::in_memory().await.unwrap();
+        let opener = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        let (program, socket) = std::os::unix::net::UnixStream::pair().unwrap();
+        socket.set_nonblocking(true).unwrap();
+        let socket = {
+            let _entered = opener.enter();
+            UnixStream::from_std(socket).unwrap()
+        };
+        let mut stream = link.open().await.unwrap();
+        tokio::spawn(async move { stream.hand_over(Bytes::new(), Box::new(socket)).await.map(drop) });
+        let mut taken = incoming.accept().await.unwrap().take_over().await.unwrap();
+        opener.shutdown_background();
+        io::Write::write_all(&mut &program, b"x").unwrap();
+        assert_eq!(taken.read_u8().await.unwrap(), b'x');
     }
 
     #[tokio::test]

@@ -8,20 +8,22 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use longarm_policy::Permit;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use tokio::io::BufReader;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+use crate::batched::Batched;
 use crate::body::Body;
 use crate::convoy::{Convoy, Follower};
 use crate::failure::{Failure, explain};
 use crate::http2::ALPN as HTTP2;
 use crate::lenient::Lenient;
 use crate::limits::{
-    HANDSHAKE_TIMEOUT, MAX_BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS, SESSION_TIMEOUT,
+    HANDSHAKE_TIMEOUT, MAX_BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS, SESSION_TIMEOUT, TLS_READ_BYTES,
     UPSTREAM_CONNECTION_WINDOW_BYTES, UPSTREAM_PING_INTERVAL, UPSTREAM_PING_TIMEOUT, UPSTREAM_STREAM_WINDOW_BYTES,
 };
 use crate::tasks::Tasks;
-use crate::{Session, canary};
+use crate::{Io, Session, canary};
 
 const HTTP1: &[u8] = b"http/1.1";
 
@@ -76,7 +78,8 @@ impl Connector {
             (canary::connect(), &None)
         } else {
             let dialled = timeout(SESSION_TIMEOUT, self.session.dial(permit)).await;
-            (dialled.map_err(|_| too_slow("dialling"))??, &self.tls)
+            let io: Box<dyn Io> = Box::new(Batched::new(dialled.map_err(|_| too_slow("dialling"))??));
+            (io, &self.tls)
         };
         let mut speaks_http2 = false;
         if let Some(Tls(tls)) = tls {
@@ -86,7 +89,8 @@ impl Connector {
                 Offer::Http1First => vec![HTTP1.into(), HTTP2.into()],
                 Offer::Http2First => vec![HTTP2.into(), HTTP1.into()],
             };
-            let handshake = timeout(HANDSHAKE_TIMEOUT, tls.with_alpn(protocols).connect(name, io)).await;
+            let buffered = BufReader::with_capacity(TLS_READ_BYTES, io);
+            let handshake = timeout(HANDSHAKE_TIMEOUT, tls.with_alpn(protocols).connect(name, buffered)).await;
             let stream = handshake.map_err(|_| too_slow("the TLS handshake"))?;
             let stream = stream.map_err(|error| failed(format!("the TLS handshake failed: {error}")))?;
             speaks_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);

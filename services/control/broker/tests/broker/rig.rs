@@ -144,7 +144,7 @@ impl Rig {
         client.set_nodelay(true).and(served.set_nodelay(true)).unwrap();
         let connection = Connection { target: target.parse().unwrap(), protocol, fault, program: None };
         let (broker, session) = (self.broker.clone(), self.session.clone());
-        tokio::spawn(async move { broker.serve(served, connection, session).await });
+        tokio::spawn(async move { broker.serve(Box::new(served), connection, session).await });
         client
     }
 

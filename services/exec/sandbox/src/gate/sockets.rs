@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::task::Poll;
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use longarm_link::Lendable;
 use tokio::net::{TcpListener, UdpSocket, UnixDatagram};
 use tokio::sync::mpsc;
 
@@ -39,12 +39,8 @@ pub struct Connection {
     pub dialled: SocketAddr,
     /// Its own end. A relay does not say.
     pub from: Option<SocketAddr>,
-    pub stream: Box<dyn Duplex>,
+    pub stream: Box<dyn Lendable>,
 }
-
-pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 impl GateSockets {
     /// From sockets that were made in the sandbox's network namespace.

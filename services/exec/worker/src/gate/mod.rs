@@ -15,9 +15,9 @@ use futures::FutureExt;
 use longarm_dial::{DialError, Dialler};
 use longarm_link::frame::{self, MAX_CONTROL_BYTES};
 use longarm_link::worker::{Connect, Dialled, Protocol, Route, SandboxId, ToControl};
-use longarm_link::{Link, Stream};
+use longarm_link::{Link, Socket, Stream};
 use longarm_policy::{Host, Permit, Target};
-use longarm_sandbox::{Connection, Connections, Duplex, GateSockets, Programs};
+use longarm_sandbox::{Connection, Connections, GateSockets, Programs};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -179,7 +179,7 @@ impl Entrance {
             };
             frame::write(&mut stream, &report).await?;
         }
-        let client = stream.hand_over(opening.bytes.into(), Box::new(client)).await?;
+        let client = stream.hand_over(opening.bytes.into(), client).await?;
         splice(client, &[], stream).await
     }
 }
@@ -215,7 +215,7 @@ fn has_hung_up(client: &mut (impl AsyncRead + Unpin), sent: &mut Vec<u8>) -> boo
     false
 }
 
-async fn splice(mut client: impl Duplex, first: &[u8], mut far: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+async fn splice(mut client: impl Socket, first: &[u8], mut far: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
     far.write_all(first).await?;
     let copied = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut far, COPY_BUFFER_BYTES, COPY_BUFFER_BYTES);
     copied.await.map(drop)

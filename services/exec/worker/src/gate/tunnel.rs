@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use longarm_link::Socket;
 use longarm_link::Stream;
 use longarm_link::frame::{self, MAX_CONTROL_BYTES};
 use longarm_link::worker::{Close, Dialled, SandboxId, ToControl, Traffic, Tunnel};
 use longarm_policy::Target;
-use longarm_sandbox::Duplex;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::{InspectReader, InspectWriter};
@@ -35,7 +35,7 @@ impl Gate {
         self: &Arc<Self>,
         (sandbox, target): (SandboxId, Target),
         mut stream: Stream,
-        client: impl Duplex,
+        client: impl Socket,
         first: &[u8],
         host: TcpStream,
     ) -> io::Result<()> {
