@@ -4,12 +4,13 @@ import base64
 import gzip
 import json
 import signal
+import threading
 from urllib.parse import parse_qsl
 
 import pytest
 
 from rig.stack import limited, variable
-from rig.waiting import wait_for
+from rig.waiting import PATIENCE_SECONDS, wait_for
 
 pytestmark = [pytest.mark.needs("curl"), pytest.mark.stacks("embedded", "remote")]
 
@@ -77,6 +78,29 @@ def test_a_rotated_refresh_token_is_sealed_and_outlives_the_server(start_stack):
     kept = stack.database_bytes()
     for place in (kept, stack.server.log().encode(), stack.http.get(provider.path).body):
         assert not any(secret in place for secret in (b"real-access", b"real-refresh", b"posted-secret"))
+
+
+def test_a_server_that_stops_first_stores_the_token_that_is_on_its_way(start_stack):
+    stack = start_stack()
+    provider = Provider(stack, REFRESH)
+    asked, may_answer = threading.Event(), threading.Event()
+
+    def issue_late(exchange):
+        asked.set()
+        may_answer.wait(PATIENCE_SECONDS)
+        provider.issue(exchange)
+
+    stack.origin.routes["/token"] = issue_late
+    provider.session.output(f"{CALL}/ >/dev/null 2>&1 &")
+    assert asked.wait(PATIENCE_SECONDS)
+    stack.server.process.send_signal(signal.SIGTERM)
+    stack.server.wait_for_output("waiting for OAuth tokens")
+    may_answer.set()
+    wait_for("the server to end", lambda: not stack.server.is_running())
+    stack.server.start()
+    provider.session.output(f"{CALL}/")
+    assert [form["refresh_token"] for form in provider.forms] == [SECRET]
+    assert provider.sent_to("api.test")[-1] == "Bearer real-access-1-token"
 
 
 def test_a_failed_fetch_is_explained_without_the_endpoints_words(stack):

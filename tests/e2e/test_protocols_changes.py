@@ -88,6 +88,18 @@ def test_a_credential_takes_the_responses_that_spent_it_along(stack, downloads, 
     assert downloads.credential.id in cut["rule"]
 
 
+def test_responses_that_a_restart_cuts_are_on_record(start_stack):
+    stack = start_stack()
+    downloads = Downloads(stack, stack.new_environment(*HOSTS).id)
+    try:
+        stack.server.restart(signal.SIGTERM)
+        rows = [row for row in stack.egress(downloads.session, len(FETCHES)) if row["host"] == "api.test"]
+    finally:
+        downloads.released.set()
+    assert [(row["status"], "cut short" in row["rule"]) for row in rows] == [(200, True)] * 2
+    assert sorted(row["credential_ids"] for row in rows) == [[], [downloads.credential.id]]
+
+
 def test_a_brokered_host_that_leaves_the_environment_loses_its_responses(downloads):
     downloads.allow("tunnel.test", "other.test")
     downloads.expect_closed("keyed", "bare")

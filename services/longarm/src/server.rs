@@ -190,7 +190,7 @@ impl Server {
         if let (Exit::StopSandboxes, Some(worker)) = (exit, self.worker) {
             worker.stop_sandboxes().await;
         }
-        self.fleet.flush_egress().await;
+        self.fleet.end_egress().await;
         self.store.close().await;
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Waking the reader costs more than the write does. When a thread's writes leave one after the other, only the first
 //! finds it asleep. A thread with nothing else to do writes at once.
+//!
+//! It is for HTTP/1.1 only. HTTP/2 flushes after each frame, and its streams would wait for a turn each.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};

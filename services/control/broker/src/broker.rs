@@ -52,7 +52,7 @@ impl Broker {
     /// Serves one connection from a sandbox, from its first byte, until it ends. Dropping the future ends both legs.
     // Boxed and not generic, so that it is compiled in this crate, as one unit, and not in each caller's.
     pub fn serve(&self, io: Box<dyn Io>, connection: Connection, session: Arc<dyn Session>) -> BoxFuture<'_, ()> {
-        Box::pin(self.serve_protocol(Box::new(Batched::new(io)), Relay::new(connection, session, &self.upstream_tls)))
+        Box::pin(self.serve_protocol(io, Relay::new(connection, session, &self.upstream_tls)))
     }
 
     /// Makes one request on a connection of its own. Dropping the future or the response's body ends it.
@@ -141,7 +141,7 @@ async fn serve_http1(io: Box<dyn Io>, relay: &Arc<Relay>) {
         .max_buf_size(MAX_BUFFER_BYTES)
         .preserve_header_case(true)
         .auto_date_header(false)
-        .serve_connection(TokioIo::new(relay.watch.over(io)), service)
+        .serve_connection(TokioIo::new(relay.watch.over(Box::new(Batched::new(io)))), service)
         .with_upgrades();
 
     match (&mut connection).await {

@@ -59,8 +59,8 @@ impl Grants {
         Self { tokens: Some(tokens), ..self }
     }
 
-    pub(crate) fn tokens(&self) -> Option<&dyn TokenStore> {
-        self.tokens.as_deref()
+    pub(crate) fn tokens(&self) -> Option<&Arc<dyn TokenStore>> {
+        self.tokens.as_ref()
     }
 
     pub(crate) fn credential(&self, placeholder: &str) -> Option<&Arc<Credential>> {

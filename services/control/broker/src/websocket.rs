@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
 use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::flight::Flight;
@@ -25,7 +26,10 @@ impl WebSocket {
         let mut host = InspectReader::new(host, |bytes| notes.received(bytes.len()));
         let carried = flight.unless_cut(async {
             // Either side may leave without a goodbye, and there is nobody to tell.
-            tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut host).await.ok();
+            let mut client = TokioIo::new(client);
+            // hyper may hand the connection over with its 101 still unsent.
+            client.flush().await.ok();
+            tokio::io::copy_bidirectional(&mut client, &mut host).await.ok();
             Ok(())
         });
         match carried.await {

@@ -12,7 +12,8 @@ use longarm_link::{Stream, frame};
 use longarm_policy::{Permit, Target};
 use longarm_store::SessionKey;
 use tokio::sync::Mutex;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::access::Approvals;
 use crate::connected::Connected;
@@ -21,6 +22,10 @@ use crate::{Access, Consent, Fleet, Purpose, Question};
 
 /// For what a worker has found out about a connection. Longer than the dialler's own limits together.
 const REPORT_WAIT: Duration = Duration::from_secs(120);
+/// For tokens that are being fetched or stored when the server stops. Shorter than a supervisor's patience.
+const ENDING_WAIT: Duration = Duration::from_secs(10);
+/// For connections that were cut to go on record, however long the tokens took.
+const CUT_WAIT: Duration = Duration::from_secs(1);
 
 /// One connection of a session's, as its policy sees it.
 #[derive(Clone)]
@@ -39,6 +44,7 @@ pub(crate) struct SessionEgress {
     purpose: Option<Purpose>,
     /// With the store's access generation when they were read. Streams that ask together wait for one reading.
     grants: Mutex<Option<(u64, Arc<Grants>)>>,
+    _brokered: Option<TaskTrackerToken>,
 }
 
 impl SessionEgress {
@@ -48,7 +54,8 @@ impl SessionEgress {
         passage: Passage,
         purpose: Option<Purpose>,
     ) -> Arc<Self> {
-        Arc::new(Self { fleet: fleet.clone(), worker, passage, purpose, grants: Mutex::default() })
+        let _brokered = purpose.is_none().then(|| fleet.brokered.token());
+        Arc::new(Self { fleet: fleet.clone(), worker, passage, purpose, grants: Mutex::default(), _brokered })
     }
 }
 
@@ -94,7 +101,21 @@ impl Fleet {
             fleet.broker.serve(Box::new(stream.take_over().await?), connection, session).await;
             Ok(())
         };
-        self.broker_threads.serve(serving).await
+        self.end_brokered.run_until_cancelled(self.broker_threads.serve(serving)).await.unwrap_or(Ok(()))
+    }
+
+    /// Cuts sandboxes' brokered connections. Returns once they are on record, and tokens on their way are stored.
+    pub async fn end_egress(&self) {
+        // First, so that sandboxes are still served while a token endpoint takes its time.
+        let deadline = Instant::now() + ENDING_WAIT;
+        timeout_at(deadline, self.renewals.settle()).await.ok();
+        self.end_brokered.cancel();
+        self.brokered.close();
+        let ended = async { tokio::join!(self.brokered.wait(), self.renewals.settle()) };
+        if timeout_at(deadline.max(Instant::now() + CUT_WAIT), ended).await.is_err() {
+            tracing::warn!("a token endpoint has not answered, and a refresh token that it rotates now is lost");
+        }
+        self.flush_egress().await;
     }
 
     /// Has the program identified and someone asked, where the policy calls for it. Returns the access that then holds,

@@ -56,6 +56,8 @@ use longarm_vault::Keyring;
 use longarm_wire::Timestamp;
 use longarm_wire::id::WorkerId;
 use tokio::sync::{Mutex, mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 pub use crate::access::{Access, Variable, host_set};
 pub use crate::archives::{TransferError, keep_archive};
@@ -107,6 +109,9 @@ pub struct Fleet {
     keyring: Arc<Keyring>,
     broker: Broker,
     broker_threads: BrokerThreads,
+    /// Sandboxes' connections through the broker. Each counts until its last record has been made.
+    brokered: TaskTracker,
+    end_brokered: CancellationToken,
     dialler: Arc<Dialler>,
     settings: Settings,
     recorder: Recorder,
@@ -144,6 +149,8 @@ impl Fleet {
             keyring,
             broker,
             broker_threads,
+            brokered: TaskTracker::new(),
+            end_brokered: CancellationToken::new(),
             dialler,
             settings,
             workers: watch::Sender::default(),

@@ -3,12 +3,15 @@
 //! Each has a runtime of its own, so a connection stays on one thread: its buffers stay in that core's cache, and the
 //! broker can batch the writes of a thread's connections. A busy sandbox also takes no turn from the API or a session.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
+
+/// On a busy thread, every second task to run is one that another thread woke, such as for a credential's rotation.
+const GLOBAL_QUEUE_INTERVAL: u32 = 2;
 
 /// They end, with all that they serve, when this is dropped.
 pub(crate) struct BrokerThreads {
@@ -23,13 +26,8 @@ impl BrokerThreads {
     pub(crate) fn start() -> io::Result<Self> {
         let (home, stop) = (Handle::current(), CancellationToken::new());
         let _running = stop.clone().drop_guard();
-        let start_one = |_| {
-            let runtime = Builder::new_current_thread().enable_all().build()?;
-            let (handle, stopped) = (runtime.handle().clone(), stop.clone().cancelled_owned());
-            thread::Builder::new().name("broker".to_owned()).spawn(move || runtime.block_on(stopped))?;
-            Ok(Arc::new(handle))
-        };
-        let runtimes = (0..home.metrics().num_workers()).map(start_one).collect::<io::Result<_>>()?;
+        let runtimes = (0..home.metrics().num_workers()).map(|_| start_thread(stop.clone()).map(Arc::new));
+        let runtimes = runtimes.collect::<io::Result<_>>()?;
         Ok(Self { runtimes, home, _running })
     }
 
@@ -48,6 +46,21 @@ impl BrokerThreads {
     ) -> io::Result<T> {
         Ok(AbortOnDropHandle::new(self.home.spawn(work)).await?)
     }
+}
+
+fn start_thread(stop: CancellationToken) -> io::Result<Handle> {
+    let (started, outcome) = mpsc::channel();
+    // The runtime is made there, since async code may not drop one, as it would if the thread did not start.
+    thread::Builder::new().name("broker".to_owned()).spawn(move || {
+        match Builder::new_current_thread().enable_all().global_queue_interval(GLOBAL_QUEUE_INTERVAL).build() {
+            Ok(runtime) => {
+                started.send(Ok(runtime.handle().clone())).ok();
+                runtime.block_on(stop.cancelled());
+            }
+            Err(error) => drop(started.send(Err(error))),
+        }
+    })?;
+    outcome.recv().map_err(io::Error::other)?
 }
 
 #[cfg(test)]

@@ -13,10 +13,11 @@ use longarm_wire::id::CredentialId;
 use longarm_wire::vault::Credential;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 
 /// One node at a time renews a token.
 pub(crate) fn renewals(store: Store) -> Renewals {
-    Renewals::claiming_with(move |credential| {
+    Renewals::new(Handle::current(), move |credential| {
         let store = store.clone();
         Box::pin(async move {
             match store.take_claim(&format!("renewal/{credential}"), 2 * TOKEN_TIMEOUT).await {

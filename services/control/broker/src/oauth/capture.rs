@@ -1,5 +1,7 @@
 //! Takes the tokens out of a token endpoint's response, and puts new placeholders in their place.
 
+use std::sync::Arc;
+
 use http::header::CONTENT_ENCODING;
 use http::response::Parts;
 use secrecy::SecretString;
@@ -28,7 +30,7 @@ pub struct CapturedToken {
 
 /// Returns the tokens, to be scrubbed from the rest of the response. Whatever could hide one is an error.
 pub(crate) async fn capture(
-    store: &dyn TokenStore,
+    store: &Arc<dyn TokenStore>,
     credential_id: &str,
     capture: &Capture,
     head: &mut Parts,
@@ -88,9 +90,10 @@ fn find_tokens<'a>(value: &'a mut Value, fields: &[String], found: &mut Vec<Foun
     }
 }
 
-async fn replace(store: &dyn TokenStore, id: &str, places: Vec<Found<'_>>) -> Result<Vec<Substitute>, BodyError> {
+async fn replace(store: &Arc<dyn TokenStore>, id: &str, places: Vec<Found<'_>>) -> Result<Vec<Substitute>, BodyError> {
     let token = |(text, refreshes): &Found<'_>| CapturedToken { secret: text.as_str().into(), refreshes: *refreshes };
-    let placeholders = store.keep_captured(id, &places.iter().map(token).collect::<Vec<_>>()).await?;
+    let (keeper, id, tokens) = (store.clone(), id.to_owned(), places.iter().map(token).collect::<Vec<_>>());
+    let placeholders = store.renewals().spawn(async move { keeper.keep_captured(&id, &tokens).await }).await??;
     if placeholders.len() != places.len() {
         return Err("not all of its tokens could be kept".into());
     }

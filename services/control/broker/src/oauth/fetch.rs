@@ -143,8 +143,7 @@ impl Fetcher {
         judge::permit(grants, fetch.endpoint.target()).map_err(explained)?;
         let (turn, asked_at) = (store.renewals().turn(&stale.id), Instant::now());
         let (fetcher, stale) = (self.clone(), stale.clone());
-        // A task of its own, so that a client that hangs up cannot lose a rotated refresh token.
-        let renewal = tokio::spawn(async move {
+        let renewal = store.renewals().spawn(async move {
             let mut latest_failure = turn.lock().await;
             if let Some((_, failure)) = latest_failure.as_ref().filter(|(at, _)| *at > asked_at) {
                 return Err(failure.clone());

@@ -6,7 +6,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 use crate::failure::Failure;
 use crate::limits::{FIRST_TOKEN_PAUSE, MAX_TOKEN_PAUSE};
@@ -23,6 +26,9 @@ type Claiming = Pin<Box<dyn Future<Output = Result<Box<dyn Send>, String>> + Sen
 #[derive(Default)]
 pub struct Renewals {
     claim: Option<Box<dyn Fn(String) -> Claiming + Send + Sync>>,
+    /// With none, work runs on its caller's.
+    runtime: Option<Handle>,
+    under_way: TaskTracker,
     turns: Mutex<HashMap<String, Weak<Turn>>>,
     /// Only the endpoint's own answers count. One environment's trouble in reaching it must not hold up the others.
     refusals: Mutex<HashMap<String, Refusal>>,
@@ -36,8 +42,23 @@ struct Refusal {
 }
 
 impl Renewals {
-    pub fn claiming_with(claim: impl Fn(String) -> Claiming + Send + Sync + 'static) -> Self {
-        Self { claim: Some(Box::new(claim)), ..Self::default() }
+    /// Tokens are fetched and stored on `runtime`, where a sandbox that keeps its own thread busy cannot hold them up.
+    pub fn new(runtime: Handle, claim: impl Fn(String) -> Claiming + Send + Sync + 'static) -> Self {
+        Self { claim: Some(Box::new(claim)), runtime: Some(runtime), ..Self::default() }
+    }
+
+    /// The work goes on if its client hangs up, so that a rotated refresh token is not lost.
+    pub(super) fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.under_way.spawn_on(work, &self.runtime.clone().unwrap_or_else(Handle::current))
+    }
+
+    /// Returns once no token is being fetched or stored.
+    pub async fn settle(&self) {
+        self.under_way.close();
+        if !self.under_way.is_empty() {
+            tracing::info!(count = self.under_way.len(), "waiting for OAuth tokens that are on their way");
+        }
+        self.under_way.wait().await;
     }
 
     /// For whoever has the credential's turn.

@@ -23,7 +23,7 @@ use crate::limits::{
     UPSTREAM_CONNECTION_WINDOW_BYTES, UPSTREAM_PING_INTERVAL, UPSTREAM_PING_TIMEOUT, UPSTREAM_STREAM_WINDOW_BYTES,
 };
 use crate::tasks::Tasks;
-use crate::{Io, Session, canary};
+use crate::{Session, canary};
 
 const HTTP1: &[u8] = b"http/1.1";
 
@@ -78,8 +78,7 @@ impl Connector {
             (canary::connect(), &None)
         } else {
             let dialled = timeout(SESSION_TIMEOUT, self.session.dial(permit)).await;
-            let io: Box<dyn Io> = Box::new(Batched::new(dialled.map_err(|_| too_slow("dialling"))??));
-            (io, &self.tls)
+            (dialled.map_err(|_| too_slow("dialling"))??, &self.tls)
         };
         let mut speaks_http2 = false;
         if let Some(Tls(tls)) = tls {
@@ -116,7 +115,7 @@ impl Connector {
             .max_headers(MAX_HEADERS)
             .max_header_size(MAX_HEAD_BYTES)
             .max_buf_size(MAX_BUFFER_BYTES)
-            .handshake(TokioIo::new(Lenient::new(io)))
+            .handshake(TokioIo::new(Lenient::new(Box::new(Batched::new(io)))))
             .await
             .map_err(|error| failed(explain(&error)))?;
         Ok(Connected::Http1(Http1 { sender, _driver: self.convoy.add(connection.with_upgrades()) }))

@@ -75,6 +75,16 @@ async fn a_websocket_has_its_handshake_swapped_and_its_frames_untouched() {
 }
 
 #[tokio::test]
+async fn a_websocket_opens_though_its_host_stays_silent() {
+    for (fields, body) in [("", ""), ("Content-Length: 2\r\n", "ab")] {
+        let rig = Rig::new().await;
+        let (mut client, mut host, _) = rig.begin(get(&format!("{WEBSOCKET}{fields}")) + body).await;
+        host.send(format!("HTTP/1.1 101 Switching Protocols\r\n{WEBSOCKET}\r\n")).await;
+        assert_eq!(client.head().await.status(), 101);
+    }
+}
+
+#[tokio::test]
 async fn no_other_upgrade_goes_through() {
     let (rig, h2c) = (Rig::new().await, WEBSOCKET.replace("websocket", "h2c"));
     let (seen, shown) = rig.exchange(get(&h2c), format!("HTTP/1.1 101 Switching Protocols\r\n{h2c}\r\n")).await;
