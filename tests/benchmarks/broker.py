@@ -7,7 +7,7 @@ import shutil
 import socket
 import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -30,6 +30,8 @@ SECONDS_PER_RUN, MAX_RUNS = 3, 5
 MAX_COMMAND_SECONDS = 600
 NETWORKING = {"type": "limited", "allowed_hosts": [HOST]}
 WRK = f"wrk -t1 -c{CONNECTIONS} -d{SECONDS_PER_RUN}s --timeout 10s"
+# Linux may share the cores by session, and a sandbox has its own. So each program gets one, as a service would.
+OWN_SESSION = ["setsid"]
 CURL = 'curl -fsS --http1.1 -o /dev/null -w "%{size_download} %{speed_download}" -H "Authorization: Bearer $TOKEN"'
 
 NGINX = """
@@ -53,6 +55,9 @@ http {{
 """
 # A request that was not swapped fails, and so does the run.
 ORIGIN = f'if ($http_authorization != "Bearer {SECRET}") {{ return 401; }} root files; open_file_cache max=2;'
+# On Zen 3, glibc's copy by `rep movsb` is up to 8 times slower at some offsets. Where the origin's buffers fall depends
+# on who connected, so it would be slow for one proxy and fast for the other.
+STEADY_COPIES = {"GLIBC_TUNABLES": f"glibc.cpu.x86_rep_movsb_threshold={2**31 - 1}"}
 SWAP = f'map $http_authorization $swapped {{ "Bearer placeholder" "Bearer {SECRET}"; }}'
 PROXY = f"""
     proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 8 64k;
@@ -66,11 +71,11 @@ def measure(rounds: int) -> list[Figure]:
     with ExitStack() as cleanup:
         site, model = cleanup.enter_context(Site()), cleanup.enter_context(closing(ScriptedModel()))
         authority = prepare_files(site.directory)
-        origin = cleanup.enter_context(nginx(site.directory, "origin", "", ORIGIN))
+        origin = cleanup.enter_context(nginx(site.directory, "origin", "", ORIGIN, STEADY_COPIES))
         upstream = f"upstream origin {{ server {origin}; keepalive {CONNECTIONS}; keepalive_requests 100000000; }}"
-        proxy = cleanup.enter_context(nginx(site.directory, "proxy", f"{SWAP} {upstream}", PROXY))
+        proxy = cleanup.enter_context(nginx(site.directory, "proxy", f"{SWAP} {upstream}", PROXY, {}))
         egress = {f'egress.resolve."{HOST}:443"': origin, "egress.extra_roots": [str(authority)]}
-        server = Server(site, {**provider_settings(model), **egress})
+        server = Server(site, {**provider_settings(model), **egress}, wrapper=OWN_SESSION)
         server.start()
         api = cleanup.enter_context(closing(Connection(server.address)))
         embedded = Sandbox(model, server.address, api, cloud_environment(api))
@@ -118,14 +123,14 @@ def prepare_files(directory: Path) -> Path:
 
 
 @contextmanager
-def nginx(directory: Path, name: str, outer: str, inner: str) -> Iterator[str]:
+def nginx(directory: Path, name: str, outer: str, inner: str, environment: Mapping[str, str]) -> Iterator[str]:
     """Yields its address."""
     program = shutil.which("nginx", path=SYSTEM_PATH)
     if not program:
         raise LookupError("the baseline needs nginx")
     address = free_address()
     (directory / f"{name}.conf").write_text(NGINX.format(name=name, address=address, outer=outer, inner=inner))
-    with listening([program, "-p", directory, "-c", f"{name}.conf", "-e", "stderr"], address):
+    with listening([program, "-p", directory, "-c", f"{name}.conf", "-e", "stderr"], address, environment):
         yield address
 
 
@@ -134,7 +139,7 @@ def mitmproxy(directory: Path, origin: str) -> Iterator[str]:
     host, port = endpoint(address := free_address())
     swap = ["--modify-headers", f"/~q/Authorization/Bearer {SECRET}", "--ssl-insecure", "--set", f"confdir={directory}"]
     place = ["--mode", f"reverse:https://{origin}", "--listen-host", host, "--listen-port", str(port)]
-    with listening([os.environ["MITMDUMP"], "--quiet", *place, *swap], address):
+    with listening([os.environ["MITMDUMP"], "--quiet", *place, *swap], address, {}):
         yield address
 
 
@@ -144,12 +149,12 @@ def free_address() -> str:
 
 
 @contextmanager
-def listening(command: list[str | Path], address: str) -> Iterator[None]:
+def listening(command: list[str | Path], address: str, environment: Mapping[str, str]) -> Iterator[None]:
     def listens() -> bool:
         with socket.socket() as probe:
             return probe.connect_ex(endpoint(address)) == 0
 
-    with subprocess.Popen(command, env={}) as process:
+    with subprocess.Popen([*OWN_SESSION, *command], env=environment) as process:
         try:
             wait_for(f"{command[0]} to listen", listens)
             yield
@@ -158,14 +163,14 @@ def listening(command: list[str | Path], address: str) -> Iterator[None]:
 
 
 def proxy_rate(address: str) -> float:
-    command = [*WRK.split(), "-H", "Authorization: Bearer placeholder", f"https://{address}/small"]
+    command = [*OWN_SESSION, *WRK.split(), "-H", "Authorization: Bearer placeholder", f"https://{address}/small"]
     return rate(subprocess.check_output(command, env={"PATH": SYSTEM_PATH}, text=True))
 
 
 def proxy_speed(address: str, authority: Path) -> float:
     command = f"{CURL} --cacert {authority} --connect-to ::{address} https://{HOST}/large"
     environment = {"PATH": SYSTEM_PATH, "TOKEN": "placeholder"}
-    return speed(subprocess.check_output(["sh", "-c", command], env=environment, text=True))
+    return speed(subprocess.check_output([*OWN_SESSION, "sh", "-c", command], env=environment, text=True))
 
 
 def cloud_environment(api: Connection) -> str:
@@ -178,7 +183,7 @@ def remote_environment(site: Site, server: Server, api: Connection) -> str:
     body = {"name": "remote", "config": {"type": "self_hosted"}, "longarm": {"networking": NETWORKING}}
     environment = str(api.call("POST", "/v1/environments", body)["id"])
     key = api.call("POST", f"/v1/environments/{environment}/keys", {})["key"]
-    Worker(site, RawClient(server.address, HEADERS), server.url, key).start()
+    Worker(site, RawClient(server.address, HEADERS), server.url, key, wrapper=OWN_SESSION).start()
     return environment
 
 

@@ -8,7 +8,7 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from rig.program import Program, Site
@@ -32,6 +32,7 @@ class Worker(Program):
         key: str,
         settings: Mapping[str, object] = {},
         environment: Mapping[str, str] = {},
+        wrapper: Sequence[str] = (),
     ) -> None:
         self.name = f"worker-{next(_numbers)}"
         self.data_dir = site.directory / self.name
@@ -40,7 +41,7 @@ class Worker(Program):
         self._config = site.directory / f"{self.name}.toml"
         files = [f"--data-dir={self.data_dir}", f"--config={self._config}"]
         variables = {"LONGARM_ENVIRONMENT_KEY": key, **environment}
-        super().__init__(site, ["worker", f"--url={url}", f"--name={self.name}", *files], variables)
+        super().__init__(site, ["worker", f"--url={url}", f"--name={self.name}", *files], variables, wrapper)
 
     def launch(self) -> None:
         self._config.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in self.settings.items()))
