@@ -54,7 +54,9 @@ pub async fn fillers_are_killed_and_told_why() {
         let script = format!("(mkdir -m 0 /usr/local/heap; cd /usr/local/heap; {shut}; {filler})");
         let (succeeded, text) = try_sh(&sandbox, &script).await;
         assert!(!succeeded && text.contains("Disk limit reached"), "{filler}: {text}");
-        sh(&sandbox, &format!("rm -r /usr/local/heap; {UNTIL_FREE}")).await;
+        // A `touch` that was forked after the watcher listed the processes is not killed, and may outlast one `rm`.
+        let remove = "timeout 20 sh -c 'until rm -r /usr/local/heap 2>/dev/null; do sleep 0.01; done'";
+        sh(&sandbox, &format!("{remove} && {UNTIL_FREE}")).await;
     }
 }
 
